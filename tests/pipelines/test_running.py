@@ -13,6 +13,10 @@ from support.pipelines import WHEELS, states, tallying, waiting_for
 ON_HOST = {"on_host": True}
 
 
+def telling(executor_output):
+    return f"""echo '{json.dumps(executor_output)}' > "$STOKER_OUTPUT/executor_output.json\""""
+
+
 def test_nesting_loops_collected_and_one_of(pipelines, cli, home):
     status = cli.json("run", pipelines["control_flow"])
     assert (status["kind"], status["outputs"]) == ("pipeline", {"Output": "middle at 12.0"})
@@ -89,6 +93,8 @@ def test_a_container_needs_on_host_and_gets_its_placeholders(pipelines, cli):
         ("true", "code.bug", "its output number was not written"),
         ('echo seven > "$0"', "code.bug", "its output number must be a whole number"),
         ("kill -SEGV $$", "native.crash", "SIGSEGV"),
+        (telling({"parameterValues": 3}), "spec.invalid", "its outputs cannot be collected"),
+        pytest.param(":" * 3_000_000, "spec.invalid", "sh: Argument list too long", id="long"),
     ],
 )
 def test_a_containers_failure_has_its_cause(pipelines, script, category, summary):
@@ -98,6 +104,20 @@ def test_a_containers_failure_has_its_cause(pipelines, script, category, summary
         True,
         True,
     )
+
+
+def test_a_nul_character_in_a_command_names_its_step(pipelines):
+    with pytest.raises(stoker.CheckFailed, match=r"step shell: command\[2\]: holds a NUL character"):
+        pipelines.start("container", ON_HOST, script="true \0")
+    unchecked = pipelines.start("container", ON_HOST, script="true {} \0")  # braces may be placeholders
+    assert re.match("step shell: .* holds a NUL character", unchecked.wait(60).cause.summary)
+
+
+@pytest.mark.parametrize("key", ["custom_path", "uri"])
+def test_an_artifact_may_lie_at_a_path_from_the_steps_own_folder(pipelines, key):
+    told = {"parameterValues": {"number": 1}, "artifacts": {"data": {"artifacts": [{key: "own.txt"}]}}}
+    status = pipelines.run("container", ON_HOST, script=f"echo mine > own.txt; {telling(told)}")
+    assert status.outputs == {"Output": "mine\n"}
 
 
 def test_a_steps_packages_go_into_the_cache(pipelines, cli, tmp_path, monkeypatch):

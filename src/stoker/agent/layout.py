@@ -41,7 +41,7 @@ class AttemptFolder:
         self.changed = leader / "changed.json"
         self.stacks = leader / "stacks.json"
         self.agent_log = leader / "agent.log"
-        self.results = leader / "results.json"  # by the first rank of a pipeline's step
+        self.results = leader / "results.json"  # of a pipeline's step
         self.verdict = leader / "verdict.json"  # by a controller
         self.hypertune = leader / "hypertune.jsonl"
         self.set_aside = path / "set-aside"

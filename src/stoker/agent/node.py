@@ -12,7 +12,7 @@ import threading
 import time
 import traceback
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Iterator
+from typing import TYPE_CHECKING, Any, Callable, Iterator
 
 from stoker.agent import environment, hardware, preflight
 from stoker.agent.capture import Capture
@@ -142,7 +142,11 @@ class Node:
         threading.Thread(target=self._sample_memory, args=(ranks,), daemon=True).start()
         return {"pids": list(ranks.pids.values()), "socket": getattr(ranks, "socket_path", None)}
 
-    def _kind_of_ranks(self) -> type[Ranks]:
+    def _kind_of_ranks(self) -> Callable[..., Ranks]:
+        if self._plan.component:
+            from stoker.agent.component.ranks import ComponentRanks
+
+            return functools.partial(ComponentRanks, self._plan, self._attempt)
         if self._plan.launch != "mpi":
             return Ranks
         from stoker.agent.mpi import MpiRanks

@@ -1,4 +1,4 @@
-"""Forks the agents of a sweep's trials, which saves each of them starting Python and importing the agent."""
+"""Forks the agents of trials and steps, which saves each of them starting Python and importing the agent."""
 
 from __future__ import annotations
 
@@ -11,7 +11,16 @@ import sys
 import traceback
 from typing import Callable
 
-_NEEDED = ("stoker.agent.supervisor", "stoker.agent.keeper", "ctypes", "fcntl", "encodings.idna", "shutil", "locale")
+_NEEDED = (
+    "stoker.agent.supervisor",
+    "stoker.agent.keeper",
+    "stoker.agent.component.ranks",
+    "ctypes",
+    "fcntl",
+    "encodings.idna",
+    "shutil",
+    "locale",
+)
 
 
 def serve(run_agent: Callable[[list[str]], None]) -> None:

@@ -15,6 +15,7 @@ from stoker.agent.secrets import Masker
 from stoker.backends import Backend, backend_for
 from stoker.checks.findings import CheckFinding, CheckReport, Place, Severity, finding, is_skipped
 from stoker.checks.text import Text
+from stoker.errors import InvalidJob
 from stoker.home import cache_folder
 from stoker.launch.job_check import JobCheck, masked
 from stoker.launch.overlay import requirements_in
@@ -183,7 +184,11 @@ class PipelineCheck:
             words = Launcher(call, work.container, RunFolder(UNKNOWN), UNKNOWN, {}).component()["command"]
             is_run_here = self._on_host and not work.function and not any("{" in word for word in words)
             command = mapped(words, lambda word: word.replace(UNKNOWN, "{output}")) if is_run_here else ["true"]
-            job = attrs.evolve(job, command=command)
+            try:
+                job = attrs.evolve(job, command=command)
+            except InvalidJob as invalid:
+                yield finding("error", "job.invalid", str(invalid), "Mend the pipeline, or its parameters.")
+                return
         if not is_known(job.output or "") or not is_known(job.google.packages if job.google else ()):
             yield finding(
                 "unchecked",

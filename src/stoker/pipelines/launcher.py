@@ -15,6 +15,7 @@ from stoker.pipelines.graph import type_of
 from stoker.pipelines.placeholders import Placeholders
 from stoker.pipelines.walk import Call
 
+# The agent passes over this where there is nothing to install. A stored pipeline's older agent always runs it.
 _START = (
     "import sys; sys.path.insert(0, sys.argv.pop(1)); from stoker.agent.component.main import main; main(*sys.argv[1:])"
 )

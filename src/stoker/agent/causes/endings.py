@@ -68,6 +68,8 @@ def _finding(plan: Plan, attempt: Attempt, ended: Record) -> Finding:
         return Finding("scheduler.preempted", "it was cancelled", go_on)
     if reason == "start" and ("No space" in detail or "quota" in detail):
         return Finding("storage.full", f"it could not be started: {detail}", f"Free some room, then: {resume}")
+    if reason == "start" and ("list too long" in detail or "NUL character" in detail):
+        return Finding("spec.invalid", f"its command could not be started: {detail}", "Pass that value in a file.")
     if reason == "start":
         category = "package.missing" if "No such file" in detail else "storage.permission"
         fix = "Check the command's spelling, and that the job's software has it."

@@ -1,4 +1,4 @@
-"""A component's packages, on a cluster that has no stoker: installed by the job's own pip, into a cache."""
+"""A component's packages. On a cluster that has no stoker, the job's own pip installs them into a cache."""
 
 from __future__ import annotations
 
@@ -11,6 +11,18 @@ from pathlib import Path
 from typing import Mapping, Sequence
 
 from stoker.agent import programs
+from stoker.agent.records import Record
+
+
+def with_packages(given: Mapping[str, str], component: Record, packages: str | None) -> dict[str, str]:
+    """The component's variables, from its rank's."""
+    env = {**given, **component["env"]}
+    # A container's own `pip install` was meant for a file system that is thrown away.
+    own = env["PIP_TARGET"] = component["own_packages"]
+    for name, suffix in (("PYTHONPATH", ""), ("PATH", "/bin")):
+        entries = [own + suffix, packages and packages + suffix, given.get(name), component["env"].get(name)]
+        env[name] = os.pathsep.join(filter(None, entries))
+    return env
 
 
 def provide(runs: str | Path, installs: Sequence[Sequence[str]], env: Mapping[str, str]) -> str:

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import json
 import os
-import sys
+import shutil
 from pathlib import Path
 from typing import Any
 
 from stoker.agent.component.values import of_kind
-from stoker.agent.layout import RunFolder
+from stoker.agent.layout import AttemptFolder
 from stoker.agent.records import Record, read_record, write_record
 
 
-def write_results(folder: str, outputs: Record) -> None:
-    write_record(RunFolder(folder).attempt(int(os.environ["STOKER_ATTEMPT"])).results, _told(outputs))
+class BadOutput(Exception):
+    """Its message begins with the output's name."""
 
 
-def _told(outputs: Record) -> Record:
+def write_results(attempt: AttemptFolder, workdir: str, outputs: Record) -> None:
     told = read_record(Path(outputs["file"])) or {}
     Path(outputs["file"]).unlink(missing_ok=True)
     parameters = {}
@@ -26,27 +26,30 @@ def _told(outputs: Record) -> Record:
         if value is None and os.path.isfile(wanted["file"]):
             value = Path(wanted["file"]).read_text(encoding="utf-8", errors="replace")
         if value is None and wanted["is_required"]:
-            sys.exit(f"stoker: the component's output {name} was not written")
+            raise BadOutput(f"{name} was not written")
         try:
             parameters[name] = of_kind(value, wanted["kind"])
         except ValueError as error:
-            sys.exit(f"stoker: the component's output {name} {error}")
+            raise BadOutput(f"{name} {error}") from None
     artifacts = {
-        name: [_artifact(given, said) for said in told.get("artifacts", {}).get(name, {}).get("artifacts", [{}])]
+        name: [
+            _artifact(given, said, workdir, attempt.metrics(0))
+            for said in told.get("artifacts", {}).get(name, {}).get("artifacts", [{}])
+        ]
         for name, given in outputs["artifacts"].items()
     }
-    return {"parameters": parameters, "artifacts": artifacts}
+    write_record(attempt.results, {"parameters": parameters, "artifacts": artifacts})
 
 
-def _artifact(given: Record, said: Record) -> dict[str, Any]:
+def _artifact(given: Record, said: Record, workdir: str, metrics: Path) -> dict[str, Any]:
     uri, metadata = said.get("uri") or given["uri"], said.get("metadata") or {}
-    if (own := said.get("custom_path") or said.get("customPath")) and os.path.exists(own) and own != given["uri"]:
-        import shutil
-
+    own = said.get("custom_path") or said.get("customPath")
+    if own and os.path.exists(own := os.path.join(workdir, own)) and own != given["uri"]:
         uri = given["uri"]
         shutil.copytree(own, uri, dirs_exist_ok=True) if os.path.isdir(own) else shutil.copyfile(own, uri)
     numbers = {name: value for name, value in metadata.items() if type(value) in (int, float)}
     if given["type"] == "system.Metrics" and numbers:
-        with open(os.environ["STOKER_METRICS"], "a") as file:
+        with open(metrics, "a") as file:
             print(json.dumps(numbers), file=file)
-    return {"uri": os.path.abspath(uri) if os.path.exists(uri) else uri, "metadata": metadata}
+    path = os.path.join(workdir, uri)
+    return {"uri": os.path.normpath(path) if os.path.exists(path) else uri, "metadata": metadata}
