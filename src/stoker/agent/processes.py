@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import select
 import signal
 import stat
 import subprocess
@@ -44,6 +45,20 @@ def find(pid: int) -> Process | None:
 def is_ending(pid: int) -> bool:
     process = find(pid)
     return process is None or process.ending
+
+
+def sleep_while_alive(pid: int, seconds: float) -> None:
+    """Only Linux can cut it short."""
+    try:
+        handle = os.pidfd_open(pid)
+    except (AttributeError, OSError):
+        return time.sleep(seconds)
+    try:
+        poller = select.poll()
+        poller.register(handle, select.POLLIN)
+        poller.poll(seconds * 1000)
+    finally:
+        os.close(handle)
 
 
 def running() -> list[Process]:

@@ -77,6 +77,6 @@ def watch(run: Control, follower: Follower, display: Display, interrupts: Interr
                 kill_at = min(kill_at, time.monotonic() + KILL_AFTER)
         if time.monotonic() >= kill_at:
             run.kill()
-        time.sleep(pause)
+        run.pause(pause)
     print_unfinished(follower, display)
     return True

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from stoker.agent import processes
 from stoker.agent.attempt import Attempt
 from stoker.agent.layout import RunFolder
 from stoker.agent.plan import Plan, read_plan
@@ -195,7 +196,15 @@ class Control:
         while not self.done:
             if timeout is not None and time.monotonic() >= deadline:
                 raise TimeoutError(f"{self.id} is still running after {timeout:g} s")
-            time.sleep(next(pauses))
+            self.pause(next(pauses))
+
+    def pause(self, seconds: float) -> None:
+        """Between two looks at the run. The end of an agent on this machine cuts it short."""
+        handle = None if self._has_a_queue else self.handle()
+        if handle and self.backend.standing(handle).is_alive:
+            processes.sleep_while_alive(handle["pid"], seconds)
+        else:
+            time.sleep(seconds)
 
     def start(self, terminal: tuple[int, int] | None) -> None:
         """A run that its backend does not take is no run."""
