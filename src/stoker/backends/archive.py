@@ -41,8 +41,10 @@ def _pack(sources: dict[str, bytes]) -> bytes:
     with zipfile.ZipFile(packed, "w") as archive:
         for name, source in sources.items():
             archive.writestr(name, source)
-            if not name.endswith(".py") or "/hook/" in name:  # that is for the job's Python
+            if not name.endswith(".py"):
                 continue
-            code = compile(source, name, "exec", dont_inherit=True, optimize=0)
+            # Its frames lie among the job's own, where a relative path would be taken for the user's code.
+            shown = f"<frozen {Path(name).stem}>" if "/hook/" in name else name
+            code = compile(source, shown, "exec", dont_inherit=True, optimize=0)
             archive.writestr(name + "c", unchecked_header + marshal.dumps(code))
     return packed.getvalue()

@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from stoker.cli.parser import parse
 from stoker.cli.text import complain
 from stoker.errors import CannotStart, StokerError
+from stoker.garbage import collect_seldom
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit status: 0 fine; 1 the run failed or could not start; 2 the input or the call was wrong."""
+    collect_seldom()
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="replace")

@@ -3,17 +3,18 @@
 import json
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple, Self
-
-from pathspec import GitIgnoreSpec
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from stoker.errors import StokerError
 from stoker.launch.git import repository_root
 
+if TYPE_CHECKING:  # it is slow to import
+    from pathspec import GitIgnoreSpec
+
 
 class _Patterns(NamedTuple):
     folder: Path
-    spec: GitIgnoreSpec
+    spec: "GitIgnoreSpec"
 
     def verdict(self, path: Path, is_folder: bool) -> bool | None:
         return self.spec.check_file(path.relative_to(self.folder).as_posix() + "/" * is_folder).include
@@ -53,16 +54,22 @@ def _read(folder: Path, names: Iterable[str]) -> tuple[_Patterns, ...]:
             raw = path.read_bytes()
             try:
                 lines = raw.decode(json.detect_encoding(raw), "surrogateescape").splitlines()
-                found.append(_Patterns(folder, GitIgnoreSpec.from_lines(filter(_is_pattern, lines))))
+                found.append(_Patterns(folder, _compiled(filter(_is_pattern, lines))))
             except ValueError as error:
                 raise StokerError(f"{path}: {error}") from error
     return tuple(found)
 
 
+def _compiled(lines: Iterable[str]) -> "GitIgnoreSpec":
+    from pathspec import GitIgnoreSpec
+
+    return GitIgnoreSpec.from_lines(lines)
+
+
 def _is_pattern(line: str) -> bool:
     """git passes over a line that it cannot read."""
     try:
-        GitIgnoreSpec.from_lines([line])
+        _compiled([line])
     except ValueError:
         return False
     return True

@@ -1,11 +1,14 @@
 """Starts kfp's executor. It is copied beside the component, and run by the job's own Python."""
 
+import gc
 import importlib
-import logging
 import os
 import sys
 
 if __name__ == "__main__":
+    gc.disable()  # while kfp is imported, none of which is garbage
+    import logging
+
     sys.path[0] = os.getcwd()
     # The executor logs thirty lines about itself.
     logging.root.addFilter(lambda said: said.module != "executor_main" or said.levelno > logging.INFO)
@@ -16,4 +19,7 @@ if __name__ == "__main__":
     # To answer this it imports pydantic, which is slow; but until something else has, the answer is no.
     if asks := getattr(type_utils, "is_pydantic_basemodel_subclass", None):
         setattr(type_utils, asks.__name__, lambda kind: "pydantic" in sys.modules and asks(kind))
-    importlib.import_module(sys.argv.pop(1)).executor_main()
+    executor = importlib.import_module(sys.argv.pop(1))
+    gc.freeze()  # nor is it searched at the exit
+    gc.enable()
+    executor.executor_main()

@@ -60,14 +60,19 @@ class Runner:
     """For many threads at once. `say` takes a step's name, and lines that are said of it or by it."""
 
     def __init__(
-        self, folder: RunFolder, template: Template, places: Places, say: Callable[[str, bytes], None]
+        self,
+        folder: RunFolder,
+        template: Template,
+        places: Places,
+        local: ForkingBackend,
+        say: Callable[[str, bytes], None],
     ) -> None:
         self.cancelled = threading.Event()
         self._folder = folder
         self._template = template
         self._places = places
         self._say = say
-        self._local = ForkingBackend(folder.agent)
+        self._local = local
         self._asking = threading.Lock()  # so that many steps share one question to the scheduler
         self._gpus = hardware.visible_gpus({**os.environ, **template.settings.env})
         self._free_gpus = list(self._gpus)
