@@ -82,3 +82,13 @@ def test_an_orphan_that_shed_its_session_and_its_variables_is_ended_too():
     run = stoker.run(stoker.Job([sys.executable, "-c", source]))
     run.wait()
     assert not is_running(int(run.logs().split()[0]))
+
+
+@pytest.mark.skipif(not hasattr(os, "pidfd_open"), reason="only Linux tells of another process's end")
+def test_a_pause_ends_with_the_process_or_else_with_its_time():
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as process:
+        processes.sleep_while_alive(process.pid, 0.01)
+        assert process.poll() is None
+        process.stdin.close()
+        processes.sleep_while_alive(process.pid, 86400)
+        assert process.poll() == 0
