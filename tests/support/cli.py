@@ -6,6 +6,7 @@ import json
 import os
 import pty
 import select
+import signal
 import struct
 import subprocess
 import sys
@@ -35,6 +36,12 @@ class Cli(contextlib.ExitStack):
         return terminal
 
 
+def _take_the_terminal():
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+    for number in (signal.SIGHUP, signal.SIGINT):  # pytest under nohup, or in the background, hands them on ignored
+        signal.signal(number, signal.SIG_DFL)
+
+
 class Terminal:
     """A real pseudo-terminal, with pyte to say what a person would see on it."""
 
@@ -50,7 +57,7 @@ class Terminal:
             stderr=slave,
             env={**os.environ, "TERM": "xterm"},
             start_new_session=True,
-            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+            preexec_fn=_take_the_terminal,
         )
         os.close(slave)
 
