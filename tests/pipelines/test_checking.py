@@ -44,6 +44,20 @@ def test_a_model_may_exist_already_or_be_named_in_an_argument(pipelines):
     assert pipelines.errors("deploying", pools=[POOL], saved="elsewhere/model") == ()
 
 
+def test_an_exit_task_alone_is_refused(pipelines, cli):
+    [found] = cli.json("run", pipelines["exit_task"], status=1)["findings"]
+    assert ("final status" in found["message"], "dsl.ExitHandler" in found["fix"]) == (True, True)
+    assert stoker.list_runs() == []
+
+
+def test_the_fix_names_the_flag_that_takes_what_is_missing(pipelines):
+    assert {each.subjects[0]: each.fix for each in pipelines.errors("needy", artifacts="x")} == {
+        "artifact_uri": "Give it as --param artifact_uri=VALUE.",
+        "artifacts": "Leave it out.",
+        "data": "Give it as --input data=PLACE.",
+    }
+
+
 def test_a_components_code_is_read_and_what_cannot_run_is_named_first(pipelines, cli):
     findings = cli.json("run", pipelines["mistakes"], status=1)["findings"]
     assert {(each["rule"], each["subjects"][0]) for each in findings} == {

@@ -227,12 +227,18 @@ def tune():
     )
 
 
+@compiled
+def needy(artifact_uri: str, data: dsl.Dataset):
+    say(text=artifact_uri)
+
+
 @dsl.pipeline
 def greeting(text: str = "hello") -> str:
     return say(text=text).output
 
 
 compiler.Compiler().compile(greeting, f"{sys.argv[1]}/greeting.yaml")
+compiler.Compiler().compile(report, f"{sys.argv[1]}/exit_task.yaml")
 with open(f"{sys.argv[1]}/job.json", "w") as file:
     from google.protobuf.json_format import MessageToDict
 

@@ -75,18 +75,7 @@ class PipelineCheck:
             if masker.finds(os.fsencode(str(value))):
                 mistakes[name] = f"the parameter {name} holds a secret's value, which is never stored"
         found = [
-            finding(
-                "error",
-                "pipeline.parameter",
-                message,
-                f"Give it as --input {name}=PLACE."
-                if "artifact" in message
-                else f"Give it as --param {name}=VALUE."
-                if name in root.inputs("parameters")
-                else "Leave it out.",
-                self._line_of(name),
-                [name],
-            )
+            finding("error", "pipeline.parameter", message, _how_to_give(root, name), self._line_of(name), [name])
             for name, message in sorted(mistakes.items())
         ]
         shared = [] if settings.backend == "vertex" else list(self._as_a_job(settings, buckets=True))
@@ -302,3 +291,13 @@ def _invalid_fields(call: Call, invalid: Invalid) -> Iterator[CheckFinding]:
                 None,
                 fields,
             )
+
+
+def _how_to_give(root: graph.Component, name: str) -> str:
+    if name in root.inputs("artifacts"):
+        return f"Give it as --input {name}=PLACE."
+    if name not in root.inputs("parameters"):
+        return "Leave it out."
+    if root.inputs("parameters")[name].get("parameterType") == "TASK_FINAL_STATUS":
+        return "Run a pipeline that has this component in its dsl.ExitHandler."
+    return f"Give it as --param {name}=VALUE."

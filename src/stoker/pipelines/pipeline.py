@@ -112,7 +112,9 @@ def parameter_mistakes(root: graph.Component, given: Mapping[str, Any], inputs: 
     for name, spec in declared.items():
         try:
             value = of_kind(given.get(name, spec.get("defaultValue")), spec.get("parameterType"))
-            if value is None and not spec.get("isOptional") and spec.get("parameterType") != "TASK_FINAL_STATUS":
+            if value is None and spec.get("parameterType") == "TASK_FINAL_STATUS":
+                raise ValueError("is another step's final status, which only the exit task of a pipeline gets")
+            if value is None and not spec.get("isOptional"):
                 raise ValueError("has no default, and was not given")
             require_literal(value, spec)
         except ValueError as error:
